@@ -4,8 +4,8 @@
 
 use std::num::NonZeroU32;
 
-use ring::aead::{self, Aad, LessSafeKey, Nonce, UnboundKey};
-use ring::pbkdf2;
+use aws_lc_rs::aead::{self, Aad, LessSafeKey, Nonce, UnboundKey};
+use aws_lc_rs::pbkdf2;
 
 const FRAGMENT_BYTES: usize = 16 << 10;
 const TAG_BYTES: usize = 16;

@@ -10,8 +10,9 @@ use std::time::Instant;
 
 use lazuli_engine::LinkStatus;
 use parking_lot::Mutex;
-use rustls::ClientConfig;
+use rustls::client::{ClientSessionMemoryCache, ClientSessionStore, Resumption};
 use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, NamedGroup};
 use socket2::SockRef;
 use tokio::io::{AsyncReadExt, BufReader};
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
@@ -54,6 +55,11 @@ impl Tls {
         let name = ServerName::try_from(host.to_owned()).map_err(invalid)?;
         let mut config = self.config.lock().clone();
         config.alpn_protocols = vec![channel.path().into(), "http/1.1".into()];
+        // The listener looks for the channel in the first bytes, which a post-quantum key share would fill. So the
+        // first hello guesses a short one, and the listener then asks for the other.
+        let guesses = ClientSessionMemoryCache::new(32);
+        guesses.set_kx_hint(name.clone(), NamedGroup::X25519);
+        config.resumption = Resumption::store(Arc::new(guesses));
         // rustls asks for 4 KiB at a time.
         let tcp = BufReader::with_capacity(2 * READ_BYTES, tcp);
         match TlsConnector::from(Arc::new(config)).connect(name, tcp).await {

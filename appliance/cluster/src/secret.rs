@@ -5,7 +5,7 @@
 
 use std::io;
 
-use ring::hmac::{self, HMAC_SHA256, Key};
+use aws_lc_rs::hmac::{self, HMAC_SHA256, Key};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const ACCEPTED: u8 = 1;

@@ -30,8 +30,7 @@ pub fn tls_configuration_adding(given: Vec<CertificateDer<'static>>) -> Result<C
 fn trusting(given: Vec<CertificateDer<'static>>) -> Result<ClientConfig, Error> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(given.clone());
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange; aws-lc has it, and takes minutes to build")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let chains = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider.clone()).build();
     let chains = chains.map_err(|_| Error::Invalid("there is no certificate to trust; name a CA file".into()))?;
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();

@@ -206,7 +206,12 @@ async fn serve(tcp: TcpStream, host: Arc<Host>, tls: Option<TlsAcceptor>) -> io:
     let channel = Channel::claimed_by(&start[..bytes]).ok_or(io::ErrorKind::InvalidData)?;
     Host::prepare(&tcp)?;
     let guest = match tls {
-        Some(tls) => host.admit(tls.accept(tcp).await?, channel).await?,
+        Some(tls) => {
+            let stream = tls.accept(tcp).await?;
+            let exchange = stream.get_ref().1.negotiated_key_exchange_group().map(|group| group.name());
+            assert_eq!(exchange, Some(rustls::NamedGroup::X25519MLKEM768));
+            host.admit(stream, channel).await?
+        }
         None => host.admit(tcp, channel).await?,
     };
     Err(guest.serve().await)

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::header::{CONTENT_TYPE, DATE};
 use lazuli_identity::Caller;
-use ring::hmac;
 
 use super::{Authenticated, CONTENT_SHA256, SKEW_MS_MAX, session_token, unsigned};
 use crate::call::Call;

@@ -131,7 +131,7 @@ fn parse(files: &[PemPair]) -> Result<Vec<Arc<CertifiedKey>>, CertificateError> 
         let chain = chain.ok_or_else(|| fault(folder.join(CHAIN_FILE), "it holds no certificate in PEM form"))?;
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| fault(folder.join(KEY_FILE), "it holds no unencrypted private key in PEM form"))?;
-        CertifiedKey::from_der(chain, key, &super::provider()).map(Arc::new).map_err(|error| match error {
+        CertifiedKey::from_der(chain, key, &super::default_provider()).map(Arc::new).map_err(|error| match error {
             rustls::Error::InconsistentKeys(_) => {
                 fault(folder.join(KEY_FILE), format!("it is not the key of {CHAIN_FILE}"))
             }

@@ -11,16 +11,10 @@ use rustls::CipherSuite::{
     TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256, TLS13_AES_128_GCM_SHA256,
 };
 use rustls::ServerConfig;
-use rustls::crypto::CryptoProvider;
-use rustls::crypto::ring::Ticketer;
+use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
 use rustls::server::NoServerSessionStorage;
 pub(crate) use stream::{handshake, is_spoken};
 pub(crate) use tokio_rustls::TlsAcceptor as Acceptor;
-
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange; aws-lc has it, and takes minutes to build")]
-pub fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
 
 /// Also starts the thread that takes up renewed certificates.
 pub(crate) fn acceptor(certificates: Arc<Certificates>) -> io::Result<Acceptor> {
@@ -30,7 +24,7 @@ pub(crate) fn acceptor(certificates: Arc<Certificates>) -> io::Result<Acceptor> 
     // Every byte served passes through the cipher, so the cheapest sound one comes first, whatever the client prefers.
     let cheapest =
         [TLS13_AES_128_GCM_SHA256, TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256, TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256];
-    let mut provider = provider();
+    let mut provider = default_provider();
     provider.cipher_suites.sort_by_key(|suite| !cheapest.contains(&suite.suite()));
     let builder = ServerConfig::builder_with_provider(Arc::new(provider)).with_safe_default_protocol_versions();
     let mut config = builder.map_err(io::Error::other)?.with_no_client_auth().with_cert_resolver(certificates);

@@ -3,12 +3,12 @@
 mod attempts;
 mod sessions;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use http::header::{COOKIE, LOCATION, RETRY_AFTER, SET_COOKIE};
 use http::uri::Authority;
 use http::{HeaderValue, Method, StatusCode};
 use lazuli_identity::{Action, Caller, Context};
 use lazuli_s3::{Code, Entrance, Response};
-use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::json;
 use subtle::ConstantTimeEq;

@@ -2,10 +2,10 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use lazuli_identity::{Caller, Identity};
-use ring::hmac;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
