@@ -7,7 +7,6 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use http::header::AsHeaderName;
 use http::{HeaderMap, Method, Uri};
 use lazuli_engine::{Bucket, BucketKind, Store, VersionId};
 use lazuli_identity::{Access, Action, Caller, Context, Identity, Policy};
@@ -32,7 +31,9 @@ pub struct Call<'a> {
     pub(crate) now: SystemTime,
     /// Anonymous until a signature has been verified.
     pub caller: Caller,
-    /// That of the bucket in `resource`.
+    /// The bucket in `resource`, on its way from admission to the handler. All workers share its reference count.
+    pub(crate) admitted_bucket: Cell<Option<Arc<Bucket>>>,
+    /// That bucket's.
     pub(crate) bucket_policy: Option<Policy>,
     /// Taken by the one reader of the body.
     pub(crate) body_mode: Cell<Mode>,
@@ -54,8 +55,9 @@ impl Call<'_> {
     }
 
     /// A value that is not UTF-8 reads as U+FFFD, so that a garbled condition fails and does not vanish.
-    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
-        self.headers.get(name).map(|value| str::from_utf8(value.as_bytes()).unwrap_or("\u{fffd}"))
+    pub fn header(&self, name: impl AsRef<str>) -> Option<&str> {
+        let value = lazuli_sigv4::header_values(&self.headers, name.as_ref()).next()?;
+        Some(str::from_utf8(value.as_bytes()).unwrap_or("\u{fffd}"))
     }
 
     pub fn peer(&self) -> SocketAddr {
@@ -101,13 +103,13 @@ impl Call<'_> {
 
     /// For a bucket other than the request's own.
     pub(crate) async fn allows_in(&self, action: Action, bucket: &str, key: &str) -> Result<bool> {
-        let policy = self.policy_of(bucket).await?;
+        let policy = self.policy_of(self.store().bucket(bucket).ok().as_deref()).await?;
         Ok(self.identity().allows(&self.caller, &Access { action, bucket, key, context: self }, policy.as_ref()))
     }
 
-    pub(crate) async fn policy_of(&self, bucket: &str) -> Result<Option<Policy>> {
-        let Ok(bucket) = self.store().bucket(bucket) else { return Ok(None) };
-        Ok(self.identity().bucket_policy(&bucket).await?)
+    pub(crate) async fn policy_of(&self, bucket: Option<&Bucket>) -> Result<Option<Policy>> {
+        let Some(bucket) = bucket else { return Ok(None) };
+        Ok(self.identity().bucket_policy(bucket).await?)
     }
 
     pub fn require(&self, action: Action, bucket: &str, key: &str) -> Result<()> {
@@ -123,7 +125,7 @@ impl Call<'_> {
     }
 
     pub(crate) fn bucket(&self) -> Result<Arc<Bucket>> {
-        Ok(self.store().bucket(&self.resource.bucket)?)
+        Ok(self.admitted_bucket.take().map_or_else(|| self.store().bucket(&self.resource.bucket), Ok)?)
     }
 
     /// Whether `bucket` skips MD5, and takes appends and renames.

@@ -37,6 +37,7 @@ pub(crate) async fn respond(worker: &Worker, link: &Link, request: http::Request
         query: Query::default(),
         now: SystemTime::now(),
         caller: Caller::ANONYMOUS,
+        admitted_bucket: Cell::default(),
         bucket_policy: None,
         body_mode: Cell::new(Mode::Unsigned),
         signed_for_express: false,
@@ -95,7 +96,9 @@ async fn answer<'a>(call: &mut Call<'a>, metered: &mut Option<Metered<'a>>, host
 
 /// Checks that the caller is allowed the operation, and that we would do all that the request asks.
 pub(crate) async fn admit(call: &mut Call<'_>, route: &Route) -> Result<()> {
-    call.bucket_policy = call.policy_of(&call.resource.bucket).await?;
+    let bucket = call.bucket().ok();
+    call.bucket_policy = call.policy_of(bucket.as_deref()).await?;
+    call.admitted_bucket.set(bucket);
     if let Some(action) = route.action(call.query.has("versionId")) {
         call.require(action, &call.resource.bucket, call.key())?;
     }

@@ -7,6 +7,8 @@ const MIB: usize = 1 << 20;
 
 /// A request's line and headers.
 pub const HEAD_BYTES_MAX: usize = 16 * KIB;
+/// The number of those headers. This is hyper's limit, which costs an allocation for each request if it is set.
+pub const HEADERS_MAX: usize = 100;
 /// The names and values of an object's `x-amz-meta-*` headers together.
 pub const USER_METADATA_BYTES_MAX: usize = 2 * KIB;
 /// All the headers that are stored with an object.
@@ -29,6 +31,8 @@ pub const DOCUMENT_COST_FACTOR: usize = 3;
 pub const ADMISSION_WAIT_MAX: Duration = Duration::from_secs(10);
 /// The same for a document's memory. It is shorter because the request holds a slot meanwhile.
 pub const SCRATCH_WAIT_MAX: Duration = Duration::from_secs(3);
+/// How long new connections queue for room, counted from when a worker fills up, before they are refused.
+pub const CROWDING_WAIT_MAX: Duration = Duration::from_secs(3);
 pub const SWEEP_INTERVAL: Duration = Duration::from_millis(200);
 pub const IDLE_MAX: Duration = Duration::from_secs(300);
 /// How long a client may move nothing in the middle of a request.

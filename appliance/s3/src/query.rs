@@ -50,7 +50,7 @@ impl<'a> Query<'a> {
 
 /// Percent-decodes part of a path.
 pub(crate) fn decode_path(text: &str) -> Result<Cow<'_, str>> {
-    utf8(percent_encoding::percent_decode_str(text).into())
+    if text.contains('%') { utf8(percent_encoding::percent_decode_str(text).into()) } else { Ok(text.into()) }
 }
 
 fn utf8(bytes: Cow<'_, [u8]>) -> Result<Cow<'_, str>> {

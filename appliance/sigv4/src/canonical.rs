@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_decode, percent_encode};
 use sha2::{Digest, Sha256};
 
@@ -35,6 +35,11 @@ fn decode_component(text: &str) -> Cow<'_, [u8]> {
     }
 }
 
+/// A request has so few headers that a pass over them is cheaper than parsing and hashing `name`.
+pub fn header_values<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a HeaderValue> {
+    headers.iter().filter(move |(found, _)| found.as_str().eq_ignore_ascii_case(name)).map(|(_, value)| value)
+}
+
 /// The parts of a request that a signature covers.
 pub struct CanonicalRequest<'a> {
     pub method: &'a str,
@@ -60,7 +65,7 @@ impl CanonicalRequest<'_> {
         text.push(b'\n');
         self.write_query(&mut text);
         text.push(b'\n');
-        self.signed_headers.split(';').for_each(|name| self.write_header(name, &mut text));
+        self.signed_headers.split([';']).for_each(|name| self.write_header(name, &mut text));
         for line in [self.signed_headers, self.payload] {
             text.push(b'\n');
             text.extend_from_slice(line.as_bytes());
@@ -83,7 +88,7 @@ impl CanonicalRequest<'_> {
     fn write_header(&self, name: &str, text: &mut Vec<u8>) {
         text.extend_from_slice(name.as_bytes());
         text.push(b':');
-        for (index, value) in self.headers.get_all(name).iter().enumerate() {
+        for (index, value) in header_values(self.headers, name).enumerate() {
             if index > 0 {
                 text.push(b',');
             }

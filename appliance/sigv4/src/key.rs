@@ -36,7 +36,9 @@ impl Signature {
 
 impl PartialEq for Signature {
     fn eq(&self, other: &Self) -> bool {
-        self.0.ct_eq(&other.0).into()
+        // By words, since each comparison passes through a barrier to the optimiser.
+        let words = |Self(bytes): &Self| [0, 1, 2, 3].map(|word| u64::from_ne_bytes(bytes.as_chunks().0[word]));
+        words(self).ct_eq(&words(other)).into()
     }
 }
 

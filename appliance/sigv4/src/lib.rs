@@ -7,7 +7,7 @@ mod canonical;
 mod key;
 mod signer;
 
-pub use canonical::{CanonicalRequest, encode_component, encode_path, query_pairs};
+pub use canonical::{CanonicalRequest, encode_component, encode_path, header_values, query_pairs};
 pub use key::{Scope, Signature, SigningKey};
 pub use signer::{Payload, Seed, Signer};
 

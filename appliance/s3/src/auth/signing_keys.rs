@@ -1,7 +1,7 @@
 //! One worker's cache of the day's signing keys.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use lazuli_sigv4::SigningKey;
@@ -10,7 +10,7 @@ const KEYS_MAX: usize = 256;
 
 /// By credential, which names the access key and the scope. The secret is kept to notice when it has been changed.
 #[derive(Default)]
-pub(crate) struct SigningKeys(RefCell<HashMap<Box<str>, Entry>>);
+pub(crate) struct SigningKeys(RefCell<BTreeMap<Box<str>, Entry>>);
 
 struct Entry {
     secret: Box<str>,

@@ -10,6 +10,7 @@ use lazuli_sigv4::{ALGORITHM, CanonicalRequest, EMPTY_SHA256, Scope, Seed, Signa
 use super::{Authenticated, CONTENT_SHA256, SKEW_MS_MAX, session_token, unsigned};
 use crate::call::Call;
 use crate::error::{Code, Result};
+use crate::limits::HEADERS_MAX;
 use crate::payload::Mode;
 use crate::time::{parse_amz_date, parse_http_date, unix_ms};
 
@@ -128,7 +129,7 @@ pub(super) fn verify_text(
 impl<'a> Credential<'a> {
     /// Any region will do: there is only one, and `mc admin` leaves its name empty.
     fn parse(text: &'a str, time: &str, code: Code) -> Result<Self> {
-        let mut parts = text.rsplitn(5, '/');
+        let mut parts = text.rsplitn(5, ['/']);
         let [Some("aws4_request"), Some(service), Some(region), Some(date), Some(access_key)] =
             std::array::from_fn(|_| parts.next())
         else {
@@ -175,6 +176,12 @@ impl Claim<'_> {
 
     /// A header that the signature leaves out could have been added by anyone who saw the request.
     fn check_coverage(&self, call: &Call) -> Result<()> {
+        // Each name is expanded to its value before hashing, so a short list could otherwise stand for megabytes.
+        if self.signed_headers.bytes().filter(|&byte| byte == b';').count() >= HEADERS_MAX {
+            return Err(
+                Code::AuthorizationHeaderMalformed.because(format!("At most {HEADERS_MAX} headers may be signed."))
+            );
+        }
         let must_be_signed = |name: &str| {
             name == "host" || name == "x-rdma-info" || name.starts_with("x-amz-") && name != CONTENT_SHA256
         };

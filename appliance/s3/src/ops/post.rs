@@ -40,6 +40,7 @@ pub(crate) async fn post(call: &Call<'_>) -> Result<Response> {
         query: Query::default(),
         caller,
         body_mode: Cell::default(),
+        admitted_bucket: Cell::default(),
         bucket_policy: call.bucket_policy.clone(),
         ..*call
     };

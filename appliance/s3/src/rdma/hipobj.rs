@@ -66,6 +66,7 @@ async fn perform(outer: &Call<'_>, request: &Prepare, transfer: Option<Transfer>
         resource: Resource::of_request("", uri.path(), &[])?,
         query: Query::parse(uri.query().unwrap_or(""))?,
         caller: outer.caller.clone(),
+        admitted_bucket: Cell::default(),
         bucket_policy: None,
         body_mode: Cell::default(),
         rdma: State { transfer: Cell::new(transfer.map(Box::new)), is_prepared: true },

@@ -177,6 +177,7 @@ async fn respond(
         link.close_after_response();
     }
     let mut response = dispatch::respond(worker, link, request).await;
+    step_aside().await;
     if worker.is_draining() {
         link.close_after_response();
     }
@@ -191,6 +192,20 @@ async fn respond(
         };
         Outgoing { body, length, _turn: turn }
     }))
+}
+
+/// Lets the other ready tasks run first. A worker then handles many requests in a row and sends many answers in a row,
+/// so that its code and the kernel's do not keep evicting each other. Unlike `yield_now`, this makes no system call.
+async fn step_aside() {
+    let mut has_waited = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
 }
 
 /// Closing a socket that has unread input resets it, and the client may then never see our answer.

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::io::Write;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use lazuli_engine::{LifecycleRule, Store};
@@ -20,9 +21,12 @@ use super::slots::Slots;
 use super::{Shared, connection};
 use crate::auth::SigningKeys;
 use crate::document_cache::DocumentCache;
-use crate::limits::{DRAIN_MAX, IDLE_MAX, LAG_MAX, SILENCE_MAX, SWEEP_INTERVAL};
+use crate::limits::{CROWDING_WAIT_MAX, DRAIN_MAX, IDLE_MAX, LAG_MAX, SILENCE_MAX, SWEEP_INTERVAL};
 use crate::meters::Meter;
 use crate::ops::cors;
+
+/// While waiting for connections to end.
+const RECOUNT_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Worker {
     pub shared: Arc<Shared>,
@@ -35,6 +39,8 @@ pub(crate) struct Worker {
     pub lifecycle_rules: DocumentCache<Vec<LifecycleRule>>,
     pub(super) slots: Rc<Slots>,
     links: RefCell<Slab<Rc<Link>>>,
+    /// Set from when the connections reach their limit until they have fallen well below it.
+    patient_until: Cell<Option<Instant>>,
     draining: Cell<bool>,
     request_id: Cell<u64>,
 }
@@ -51,6 +57,7 @@ pub(super) async fn run(shared: Arc<Shared>, index: usize, store: Store, mut arr
         lifecycle_rules: DocumentCache::default(),
         signing_keys: SigningKeys::default(),
         links: RefCell::default(),
+        patient_until: Cell::default(),
         draining: Cell::new(false),
         request_id: Cell::new(rand::random()),
     });
@@ -74,16 +81,10 @@ impl Worker {
     }
 
     async fn admit(self: &Rc<Self>, Arrival { mut stream, peer, entrance, load }: Arrival) {
-        let connections_max = self.shared.shares.connections_per_worker;
-        if self.connections() >= connections_max {
-            // A batch at a time, since finding the longest idle takes a pass over them all.
-            let long_idle = |link: &Link| link.pace.is_idle() && !link.pace.silence().is_zero();
-            if self.evict(connections_max.div_ceil(32), long_idle) == 0 {
-                self.meter.slowed_down.add(1);
-                // Under TLS there is no way to say so short of a handshake.
-                return drop(self.shared.tls.is_none().then(|| stream.write(connection::OVERLOADED)));
-            }
-            tokio::task::yield_now().await;
+        if !self.make_room().await {
+            self.meter.slowed_down.add(1);
+            // Under TLS there is no way to say so short of a handshake.
+            return drop(self.shared.tls.is_none().then(|| stream.write(connection::OVERLOADED)));
         }
         let Ok(stream) = TcpStream::from_std(stream) else { return };
         let meter = if entrance == Entrance::Data { &self.meter } else { &self.admin_meter };
@@ -98,6 +99,32 @@ impl Worker {
             worker.links.borrow_mut().remove(key);
             drop(load);
         });
+    }
+
+    /// Whether another connection fits. A burst of them clears by itself, so for a while it queues, and only
+    /// connections that have been idle for long are closed.
+    async fn make_room(&self) -> bool {
+        let connections_max = self.shared.shares.connections_per_worker;
+        if self.connections() < connections_max * 7 / 8 {
+            self.patient_until.take();
+        }
+        while self.connections() >= connections_max {
+            let patient_until = self.patient_until.get().unwrap_or_else(|| Instant::now() + CROWDING_WAIT_MAX);
+            self.patient_until.set(Some(patient_until));
+            let is_patient = Instant::now() < patient_until;
+            let silence_min = if is_patient { LAG_MAX } else { SWEEP_INTERVAL };
+            let long_idle = |link: &Link| link.pace.is_idle() && link.pace.silence() >= silence_min;
+            // A batch at a time, since finding the longest idle takes a pass over them all.
+            if self.evict(connections_max.div_ceil(32), long_idle) > 0 {
+                tokio::task::yield_now().await;
+                break;
+            }
+            if !is_patient {
+                return false;
+            }
+            sleep(RECOUNT_INTERVAL).await;
+        }
+        true
     }
 
     fn connections(&self) -> usize {
@@ -148,7 +175,7 @@ impl Worker {
             if Instant::now() >= deadline {
                 return tracing::warn!(requests = self.connections(), "stopping with requests unfinished");
             }
-            sleep(SWEEP_INTERVAL / 20).await;
+            sleep(RECOUNT_INTERVAL).await;
         }
     }
 }

@@ -3,6 +3,7 @@
 mod forms;
 mod policies;
 mod signatures;
+mod tls;
 
 use std::io::{BufReader, Write};
 use std::net::TcpStream;

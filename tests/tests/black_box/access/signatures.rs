@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use lazuli_s3::Target;
@@ -10,7 +11,6 @@ use lazuli_sigv4::{
     UNSIGNED_PAYLOAD, encode_component,
 };
 use lazuli_tests::{Appliance, ROOT_PASSWORD, ROOT_USER, Server};
-use ring::hmac;
 
 use super::{Wire, anonymous, start, unsigned};
 
@@ -186,4 +186,19 @@ fn a_version_2_url_cannot_be_turned_to_another_use() {
             anonymous(&server, "GET", &format!("{}&{addition}", url(target))).assert(403);
         }
     }
+}
+
+#[test]
+fn a_header_cannot_be_signed_over_and_over() {
+    let appliance = Appliance::new(1);
+    let (server, _) = start(&appliance);
+    let mut request = unsigned(&server, "GET", "/bucket/key").body(Vec::new()).unwrap();
+    presign_v4(&Signer::new(ROOT_USER, ROOT_PASSWORD), &mut request, UNSIGNED_PAYLOAD, SystemTime::now());
+    let naming_host = |times: usize| {
+        let names = format!("SignedHeaders={}", vec!["host"; times].join("%3B"));
+        anonymous(&server, "GET", &request.uri().to_string().replace("SignedHeaders=host", &names))
+    };
+    naming_host(1).assert(200);
+    naming_host(100).assert_error(403, "SignatureDoesNotMatch");
+    naming_host(101).assert_error(400, "AuthorizationHeaderMalformed");
 }
