@@ -3,7 +3,7 @@ use std::task::{Context, Waker};
 
 use bytes::Bytes;
 use lazuli_hal::kernels::Isa;
-use lazuli_hal::kernels::md5::{Md5Stream, run_on};
+use lazuli_hal::kernels::md5::{KEPT_BYTES_MAX, Md5Stream, run_on};
 use md5::{Digest, Md5};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -77,6 +77,31 @@ async fn buffers_are_let_go_by_an_update_and_by_a_dropped_stream() {
     cancel_update(&mut stream, source.clone());
     drop(stream);
     assert!(source.is_unique());
+}
+
+#[tokio::test]
+async fn lazy_updates_keep_a_bounded_amount_and_only_in_company() {
+    let (mut random, source) = (SmallRng::seed_from_u64(10), pattern(10, 600_000));
+    let mut uploads: [(Md5Stream, Md5, Vec<Bytes>); 3] = Default::default();
+    // The first is alone, and then the second runs far ahead of it.
+    let turns = Vec::from_iter([0, 0].into_iter().chain([1; 10]).chain((0..15).map(|_| random.random_range(0..3))));
+    for (turn, chosen) in turns.into_iter().enumerate() {
+        let (stream, expected, kept) = &mut uploads[chosen];
+        let piece = Bytes::copy_from_slice(&source[random.random_range(0..70_000)..]);
+        expected.update(&piece);
+        stream.update_lazily(vec![piece.clone()]).await;
+        kept.push(piece);
+        kept.retain(|piece| !piece.is_unique());
+        assert!(kept.iter().skip(1).map(Bytes::len).sum::<usize>() <= KEPT_BYTES_MAX);
+        if turn < 6 {
+            assert_eq!(kept.len(), turn.saturating_sub(1));
+        }
+    }
+    for (mut stream, expected, kept) in uploads {
+        stream.catch_up().await;
+        assert!(kept.iter().all(Bytes::is_unique));
+        assert_eq!(stream.finish()[..], expected.finalize()[..]);
+    }
 }
 
 #[tokio::test]

@@ -166,14 +166,21 @@ impl Hashers {
         }
     }
 
-    pub async fn update(&mut self, pieces: Vec<Bytes>) {
+    /// With `may_keep`, the pieces may be held until the next call of this or of [`Self::catch_up`].
+    pub async fn update(&mut self, pieces: Vec<Bytes>, may_keep: bool) {
         for piece in &pieces {
             self.other.iter_mut().for_each(|(_, hasher)| hasher.update(piece));
             self.sha256.iter_mut().for_each(|hasher| Digest::update(hasher, piece));
         }
-        if let Some(md5) = &mut self.md5 {
-            md5.update(pieces).await;
+        match &mut self.md5 {
+            Some(md5) if may_keep => md5.update_lazily(pieces).await,
+            Some(md5) => md5.update(pieces).await,
+            None => {}
         }
+    }
+
+    pub async fn catch_up(&mut self) {
+        self.update(Vec::new(), false).await;
     }
 
     pub fn finish(self) -> Digests {

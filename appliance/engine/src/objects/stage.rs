@@ -10,7 +10,7 @@ use super::rows::{Change, Content, DIRECT_EXTENTS_MAX, Data, Part, PartRow, Run}
 use super::{Bucket, Checksum, Digests, ETag, Hashing, Leader, Reader, Store};
 use crate::peers::GroupId;
 use crate::space::{Leases, Writer};
-use crate::volumes::{Extent, Stretch};
+use crate::volumes::{Extent, Stretch, WINDOW_BYTES_MAX};
 use crate::{Error, Result, Window, limits};
 
 /// Where a body comes from: an HTTP request, a remote buffer, another object.
@@ -121,7 +121,7 @@ impl Store {
         let mut hashers = Hashers::new(hashing);
         let (data, leases) = if size <= limits::INLINE_BYTES_MAX {
             let bytes = self.receive_inline(size as usize, source).await?;
-            hashers.update(vec![bytes.clone()]).await;
+            hashers.update(vec![bytes.clone()], false).await;
             (Data::Inline(bytes), Leases::default())
         } else {
             let mut writer = self.receive(bucket.group_of(key), size, source, &mut hashers).await?;
@@ -188,14 +188,32 @@ impl Store {
         hashers: &mut Hashers,
     ) -> Result<Writer, S::Error> {
         let mut writer = Writer::new(self.placer(group)?.clone(), size);
+        let pool = &self.pools().write;
         while writer.remaining_bytes() > 0 {
-            source.ready().await?;
-            if source.has_ended() {
-                break;
-            }
-            let window = source.fill(writer.window().await?).await?;
-            hashers.update(writer.write(window).await?).await;
+            let write_next = async {
+                source.ready().await?;
+                if source.has_ended() {
+                    return Ok::<_, S::Error>(None);
+                }
+                let window = source.fill(writer.window().await?).await?;
+                Ok(Some(writer.write(window).await?))
+            };
+            // What the hashers have kept goes back as soon as any upload, this one included, waits for memory.
+            let give_back = async {
+                pool.wanted().await;
+                hashers.catch_up().await;
+                std::future::pending().await
+            };
+            let written = tokio::select! {
+                biased;
+                written = write_next => written?,
+                never = give_back => never,
+            };
+            let Some(pieces) = written else { break };
+            let may_keep = writer.remaining_bytes() > 0 && pool.free_bytes() >= WINDOW_BYTES_MAX;
+            hashers.update(pieces, may_keep).await;
         }
+        hashers.catch_up().await;
         Ok(writer)
     }
 }

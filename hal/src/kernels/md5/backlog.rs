@@ -37,6 +37,11 @@ impl Backlog {
         self.fill_seam();
     }
 
+    /// How many bytes are still to be hashed, give or take a block.
+    pub fn bytes(&self) -> usize {
+        self.pieces.iter().map(Bytes::len).sum()
+    }
+
     /// The next bytes to hash: at least a block, or else nothing.
     pub fn ready(&self) -> &[u8] {
         match self.seam_bytes {

@@ -62,14 +62,25 @@ impl Hasher {
         if self.waiting.len() == self.waiting.capacity() {
             self.waiting.retain(|backlog| backlog.strong_count() > 0);
         }
-        self.waiting.push(Arc::downgrade(backlog));
+        if !self.waiting.iter().any(|entered| entered.as_ptr() == Arc::as_ptr(backlog)) {
+            self.waiting.push(Arc::downgrade(backlog));
+        }
         self.rounds
+    }
+
+    fn long_uploads(&self) -> usize {
+        Arc::strong_count(&self.long_uploads) - 1
+    }
+
+    /// Whether more streams would make the next round little cheaper, or there are none.
+    pub fn is_round_full(&self) -> bool {
+        self.waiting.len() >= self.long_uploads().min(LINGERING_STREAMS_MAX)
     }
 
     /// Whether the round is still to run, and is worth holding back.
     pub fn expects_more(&mut self, round: u64) -> bool {
-        let (uploads, entered) = (Arc::strong_count(&self.long_uploads) - 1, self.waiting.len());
-        if round != self.rounds || round < self.patient_from_round || entered >= uploads.min(LINGERING_STREAMS_MAX) {
+        let (uploads, entered) = (self.long_uploads(), self.waiting.len());
+        if round != self.rounds || round < self.patient_from_round || self.is_round_full() {
             return false;
         }
         let now = Instant::now();
@@ -89,7 +100,7 @@ impl Hasher {
         is_short && !has_dried_up
     }
 
-    /// Runs the round, unless another of its streams already has. That may leave some unfinished.
+    /// Runs the round, unless another of its streams already has. Those that it leaves unfinished stay entered.
     pub fn run(&mut self, round: u64) {
         if round != self.rounds {
             return;
@@ -97,7 +108,14 @@ impl Hasher {
         self.rounds += 1;
         self.lingering = None;
         let streams: Vec<_> = self.waiting.drain(..).filter_map(|backlog| backlog.upgrade()).collect();
-        // A stream is locked already if it entered twice, after a cancelled update, or has moved to another thread.
+        self.hash(&streams);
+        let is_unfinished =
+            |backlog: &&Arc<Mutex<Backlog>>| backlog.try_lock().is_some_and(|it| !it.ready().is_empty());
+        self.waiting.extend(streams.iter().filter(is_unfinished).map(Arc::downgrade));
+    }
+
+    fn hash(&self, streams: &[Arc<Mutex<Backlog>>]) {
+        // A stream is locked already if it has moved to another thread.
         let mut waiting = streams.iter().filter_map(|backlog| backlog.try_lock());
         let mut lanes_max = 0;
         self.isa.run(CountLanes(&mut lanes_max));
