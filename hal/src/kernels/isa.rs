@@ -13,6 +13,11 @@ pub(super) trait Kernel {
     unsafe fn run<S: Symbols, W: Words>(self);
 }
 
+/// A local of this type starts its function's frame on a page. The compiler spills vectors to unaligned slots, and one
+/// that straddles two pages halves a kernel's speed.
+#[repr(align(4096))]
+struct PageAligned(#[expect(dead_code)] u8);
+
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isa(Level);
@@ -43,6 +48,7 @@ macro_rules! levels {
                     $(Level::$level => {
                         $(#[target_feature(enable = $feature)])+
                         fn enabled(kernel: impl Kernel) {
+                            std::hint::black_box(&PageAligned(std::hint::black_box(0)));
                             // SAFETY: these types use only the features enabled here.
                             unsafe { kernel.run::<$symbols, $words>() }
                         }
