@@ -170,6 +170,7 @@ impl Group {
         let (reply, applied) = oneshot::channel();
         self.proposals.send((transaction, reply)).map_err(|_| Error::NotLeader)?;
         let outcome = tokio::time::timeout(limits::WAIT_MAX, applied).await.ok().and_then(Result::ok);
+        self.index.help();
         Ok(Transaction { holds: outcome.unwrap_or(Err(Error::Unconfirmed))?, ..Transaction::default() })
     }
 

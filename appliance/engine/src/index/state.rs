@@ -32,7 +32,7 @@ pub(crate) struct IndexSettings {
     pub memtable_bytes: usize,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct View {
     pub active: Arc<Memtable>,
     /// Being written out, with the position that it ends at.
@@ -42,6 +42,13 @@ pub(super) struct View {
     pub checkpoint: Applied,
     /// Rises when another node's checkpoint takes the place of everything.
     pub generation: u64,
+}
+
+impl View {
+    fn at(levels: Levels, checkpoint: Applied, generation: u64, settings: IndexSettings) -> Arc<Self> {
+        let active = Memtable::new(settings.memtable_bytes);
+        Arc::new(Self { active, frozen: None, levels: Arc::new(levels), checkpoint, generation })
+    }
 }
 
 #[derive(Default)]
@@ -75,7 +82,7 @@ impl Index {
             library: Library::new(storage, settings.cache_bytes),
             settings,
             applier: Mutex::new(Applier { applied: checkpoint.clone(), ..Applier::default() }),
-            view: ArcSwap::from_pointee(View { levels: Arc::new(levels), checkpoint, ..View::default() }),
+            view: ArcSwap::new(View::at(levels, checkpoint, 0, settings)),
             anchor: anchor.into(),
             changed: watch::Sender::new(()),
             purge: Mutex::new(None),
@@ -88,8 +95,7 @@ impl Index {
     /// Gives up all rows for those of another node's checkpoint, whose tables are on this node's drives by now.
     pub(super) async fn replace(self: &Arc<Self>, levels: Levels, checkpoint: &Applied) -> Result<()> {
         let mut anchor = self.anchor.lock().await;
-        let (checkpoint, generation) = (checkpoint.clone(), self.view.load().generation + 1);
-        let view = Arc::new(View { levels: Arc::new(levels.clone()), checkpoint, generation, ..View::default() });
+        let view = View::at(levels.clone(), checkpoint.clone(), self.view.load().generation + 1, self.settings);
         let counters = Snapshot { index: self.clone(), view: view.clone(), sequence: 0 }.counters().await?;
         self.save(&mut anchor, levels, &view.checkpoint).await?;
         let mut applier = self.applier.lock();
@@ -141,6 +147,11 @@ impl Index {
         Ok(())
     }
 
+    /// For each committer to call on its own thread, so that the log's thread has less to do.
+    pub(super) fn help(&self) {
+        self.view.load().active.help();
+    }
+
     /// Each restart seals a volume of the log, however little is in it, so their number must bring on a flush too.
     pub(super) fn note_sealed_log(&self, volumes: usize) {
         if volumes > SEALED_LOG_VOLUMES_MAX {
@@ -188,16 +199,18 @@ impl Index {
         if view.frozen.is_some() {
             return false;
         }
-        view.active.write(std::mem::take(&mut applier.changed_counters).into_iter().map(|counter| {
+        let totals = std::mem::take(&mut applier.changed_counters).into_iter().map(|counter| {
             let total = applier.counters.get(&counter).copied().filter(|&total| total != 0);
             if total.is_none() {
                 applier.counters.remove(&counter);
             }
             (Space::Counters.key(&[&record::encode(&counter)]).into(), total.map(|total| record::encode(&total).into()))
-        }));
+        });
+        view.active.write(totals.collect());
         (applier.memory_bytes, applier.log_bytes) = (0, 0);
         let frozen = Some((view.active.clone(), applier.applied.clone()));
-        self.view.store(Arc::new(View { active: Arc::default(), frozen, ..View::clone(&view) }));
+        let active = Memtable::new(self.settings.memtable_bytes);
+        self.view.store(Arc::new(View { active, frozen, ..View::clone(&view) }));
         self.changed.send_replace(());
         true
     }
@@ -257,10 +270,10 @@ impl Snapshot {
     }
 
     pub async fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        if let Some(value) = self.memtables().find_map(|(memtable, sequence)| memtable.get(key, sequence)) {
+        let hash = filter::hash(key);
+        if let Some(value) = self.memtables().find_map(|(memtable, sequence)| memtable.get(key, hash, sequence)) {
             return Ok(value);
         }
-        let hash = filter::hash(key);
         for run in self.view.levels.runs() {
             if let Some(value) = self.index.library.get(run, key, hash).await? {
                 return Ok(value);
