@@ -18,6 +18,7 @@ mod node;
 mod objects;
 mod peers;
 mod pins;
+mod read_mostly;
 mod record;
 mod repair;
 mod space;

@@ -27,7 +27,7 @@ impl Cluster {
                 tracing::debug!("grants will be collected later: {error}");
                 continue;
             }
-            let swept: Vec<GrantKey> = self.router.yard.grants(|grants| {
+            let swept: Vec<GrantKey> = self.router.yard.grants.view(|grants| {
                 grants.range((swept_to, Bound::Unbounded)).take(SWEPT_MAX).map(|(key, _)| *key).collect()
             });
             swept_to = swept
@@ -40,7 +40,7 @@ impl Cluster {
 
     async fn find_unneeded(&self, keys: Vec<GrantKey>) -> Vec<GrantKey> {
         let mut by_group: BTreeMap<GroupId, Vec<(VolumeId, GrantKey)>> = BTreeMap::new();
-        self.router.yard.grants(|grants| {
+        self.router.yard.grants.view(|grants| {
             for (&key, grant) in keys.iter().filter_map(|key| grants.get_key_value(key)) {
                 by_group.entry(grant.group).or_default().push((grant.volume, key));
             }

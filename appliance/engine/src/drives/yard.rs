@@ -4,11 +4,10 @@
 //! go by that number, so one that comes after the segment has changed hands is refused.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use crossbeam_utils::sync::ShardedLock;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -17,6 +16,7 @@ use super::quorum::DriveId;
 use super::{Column, Member, Priority, Segment, Shelf};
 use crate::peers::{GroupId, Peer, Peers};
 use crate::pins::Pins;
+use crate::read_mostly::ReadMostly;
 use crate::{DriveState, DriveStatus, Error, Result, limits};
 
 /// Drives this far apart in free segments are unequal, and not just filling in turn.
@@ -106,7 +106,7 @@ pub(crate) struct Yard {
     far: Vec<Mutex<FarNode>>,
     /// How many of the nodes are known to have been taken in. Only those get columns.
     active_nodes: AtomicUsize,
-    grants: ShardedLock<BTreeMap<GrantKey, Grant>>,
+    pub grants: ReadMostly<BTreeMap<GrantKey, Grant>>,
     /// Other nodes' grants that this node may still read or write.
     pub pins: Pins<GrantKey>,
 }
@@ -134,16 +134,8 @@ impl Yard {
         self.shelf.changed.send_if_modified(|()| self.active_nodes.fetch_max(nodes, Relaxed) < nodes);
     }
 
-    pub fn grants<T>(&self, view: impl FnOnce(&BTreeMap<GrantKey, Grant>) -> T) -> T {
-        view(&self.grants.read().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    pub fn edit_grants(&self, edit: impl FnOnce(&mut BTreeMap<GrantKey, Grant>)) {
-        edit(&mut self.grants.write().unwrap_or_else(PoisonError::into_inner));
-    }
-
     pub fn granted(&self, key: GrantKey) -> Option<Arc<Segment>> {
-        self.grants(|grants| Some(grants.get(&key)?.segment.clone()))
+        self.grants.view(|grants| Some(grants.get(&key)?.segment.clone()))
     }
 
     /// The segment that a volume's column is in. A lone appliance does this once for each, at start-up.

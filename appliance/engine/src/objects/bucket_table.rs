@@ -4,10 +4,9 @@
 //! only ever changes that to what the site has just said. So a late request cannot bring a deleted bucket back.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_utils::sync::ShardedLock;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 
 use super::leader::scan_rows;
@@ -16,6 +15,7 @@ use super::rows::Garbage;
 use super::{Bucket, Leader, keys};
 use crate::index::{Index, Space, Transaction};
 use crate::peers::SITE;
+use crate::read_mostly::ReadMostly;
 use crate::{Error, Result, record};
 
 /// A node whose view is more changes behind than this is sent all buckets.
@@ -34,25 +34,26 @@ pub(super) struct Contents {
 }
 
 #[derive(Default)]
-pub(super) struct BucketTable(ShardedLock<Contents>);
+pub(super) struct BucketTable(ReadMostly<Contents>);
 
 impl BucketTable {
     pub async fn load(index: &Arc<Index>) -> Result<Self> {
         let rows = scan_rows::<Arc<Bucket>>(&index.snapshot(), &Space::Buckets.key(&[]), &[], usize::MAX).await?;
         let by_name =
             rows.into_iter().map(|(_, bucket)| (bucket.name.clone(), (bucket.clone(), Arc::new(Some(bucket).into()))));
-        Ok(Self(Contents { by_name: by_name.collect(), ..Contents::default() }.into()))
+        Ok(Self(ReadMostly::new(Contents { by_name: by_name.collect(), ..Contents::default() })))
     }
 
     pub fn view<T>(&self, view: impl FnOnce(&Contents) -> T) -> T {
-        view(&self.0.read().unwrap_or_else(PoisonError::into_inner))
+        self.0.view(view)
     }
 
     /// Counts as a change.
     pub fn edit(&self, edit: impl FnOnce(&mut Contents)) {
-        let mut contents = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        contents.changes += 1;
-        edit(&mut contents);
+        self.0.edit(|contents| {
+            contents.changes += 1;
+            edit(contents);
+        });
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Bucket>> {

@@ -1,10 +1,9 @@
 //! Each node's view of what the site's group keeps for all: buckets, which groups exist, and whether documents changed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError};
 
-use crossbeam_utils::sync::ShardedLock;
 use serde::{Deserialize, Serialize};
 
 use super::leader::get_row;
@@ -12,6 +11,7 @@ use super::locks::patiently;
 use super::{Bucket, Leader, Router};
 use crate::index::{Counter, Space, Transaction};
 use crate::peers::{NodeNumber, SITE};
+use crate::read_mostly::ReadMostly;
 use crate::{Result, record};
 
 /// The first voters of each group. They are recorded once, so that a node which has been wiped cannot found it again.
@@ -41,44 +41,41 @@ struct Known {
 
 #[derive(Default)]
 pub(crate) struct SiteView {
-    known: ShardedLock<Known>,
+    known: ReadMostly<Known>,
     pub(super) documents_revision: AtomicU64,
 }
 
 impl SiteView {
-    fn view<T>(&self, view: impl FnOnce(&Known) -> T) -> T {
-        view(&self.known.read().unwrap_or_else(PoisonError::into_inner))
-    }
-
     pub fn edition(&self) -> Option<Edition> {
-        self.view(|known| known.edition)
+        self.known.view(|known| known.edition)
     }
 
     pub fn founders(&self) -> Arc<Founders> {
-        self.view(|known| known.founders.clone())
+        self.known.view(|known| known.founders.clone())
     }
 
     pub(super) fn bucket(&self, name: &str) -> Option<Arc<Bucket>> {
-        self.view(|known| known.by_name.get(name).cloned())
+        self.known.view(|known| known.by_name.get(name).cloned())
     }
 
     pub(super) fn buckets(&self) -> Vec<Arc<Bucket>> {
-        self.view(|known| known.by_name.values().cloned().collect())
+        self.known.view(|known| known.by_name.values().cloned().collect())
     }
+}
 
-    fn learn(&self, News { edition, founders, buckets, .. }: News) {
-        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
-        if known.edition >= Some(edition) {
+impl Known {
+    fn learn(&mut self, News { edition, founders, buckets, .. }: News) {
+        if self.edition >= Some(edition) {
             return;
         }
-        known.edition = Some(edition);
+        self.edition = Some(edition);
         if let Some(founders) = founders {
-            (known.founders, known.by_name) = (Arc::new(founders), BTreeMap::new());
+            (self.founders, self.by_name) = (Arc::new(founders), BTreeMap::new());
         }
         for (name, bucket) in buckets {
             match bucket {
-                Some(bucket) => known.by_name.insert(name, bucket),
-                None => known.by_name.remove(&name),
+                Some(bucket) => self.by_name.insert(name, bucket),
+                None => self.by_name.remove(&name),
             };
         }
     }
@@ -91,7 +88,7 @@ impl Router {
         self.site.documents_revision.fetch_max(news.documents_revision, Relaxed);
         if since < Some(news.edition) {
             news.founders.iter().for_each(|founders| self.yard.activate(founders.len()));
-            self.site.learn(news);
+            self.site.known.edit(|known| known.learn(news));
         }
         Ok(())
     }

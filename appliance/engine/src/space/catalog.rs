@@ -8,10 +8,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use crossbeam_utils::sync::ShardedLock;
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::Instant;
 
@@ -22,6 +21,7 @@ use crate::drives::{GrantKey, Priority, Segment, Yard};
 use crate::index::{Counter, Cursor, Group, Index, Space, Transaction};
 use crate::peers::GroupId;
 use crate::pins::{Pin, Pins};
+use crate::read_mostly::ReadMostly;
 use crate::volumes::{Extent, Layout, Shape, Volume, VolumeId};
 use crate::{Error, Result, limits, record};
 
@@ -46,7 +46,7 @@ pub(crate) struct Catalog {
     group: Arc<Group>,
     pub group_id: GroupId,
     next_id: AtomicU64,
-    volumes: ShardedLock<Table>,
+    volumes: ReadMostly<Table>,
     /// Volumes that are being given segments, which their rows do not name yet.
     growing: Pins<VolumeId>,
     pub loans: Loans,
@@ -83,7 +83,7 @@ impl Catalog {
         assert!(tenure < 1 << TENURE_BITS);
         let next_id = (1 << 63 | (u64::from(group_id) << TENURE_BITS | tenure) << SERIAL_BITS).into();
         let volumes = stored_volumes(&group.index, |layout| Volume::resolve(&allocator.yard, layout)).await?;
-        let volumes = Table::from_iter(volumes.into_iter().map(|volume| (volume.id, (volume, Weak::new())))).into();
+        let volumes = ReadMostly::new(volumes.into_iter().map(|volume| (volume.id, (volume, Weak::new()))).collect());
         let (growing, loans, editing, last_removal, space_wanted, compacted) = Default::default();
         Ok(Arc::new(Self {
             allocator,
@@ -104,16 +104,8 @@ impl Catalog {
         &self.allocator.yard
     }
 
-    fn view<T>(&self, view: impl FnOnce(&Table) -> T) -> T {
-        view(&self.volumes.read().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    fn edit<T>(&self, edit: impl FnOnce(&mut Table) -> T) -> T {
-        edit(&mut self.volumes.write().unwrap_or_else(PoisonError::into_inner))
-    }
-
     pub fn volume(&self, id: VolumeId) -> Option<Arc<Volume>> {
-        self.view(|volumes| volumes.get(&id).map(|(volume, _)| volume.clone()))
+        self.volumes.view(|volumes| volumes.get(&id).map(|(volume, _)| volume.clone()))
     }
 
     /// Every volume in order of id, from `first`, looked up a few at a time so that writers are not held up.
@@ -124,7 +116,7 @@ impl Catalog {
             let entries = |volumes: &Table| -> Option<Vec<_>> {
                 Some(volumes.range(next?..).take(AT_A_TIME).map(|(_, entry)| entry.clone()).collect())
             };
-            let chunk = self.view(entries)?;
+            let chunk = self.volumes.view(entries)?;
             next = chunk.last()?.0.id.checked_add(1);
             Some(chunk)
         });
@@ -152,7 +144,8 @@ impl Catalog {
     /// The leases under which these extents may be added.
     pub fn leases(&self, extents: &[Extent]) -> Result<Leases> {
         let lease = |extent: &Extent| {
-            let lease = self.view(|volumes| volumes.get(&extent.volume)?.1.upgrade()).ok_or(Error::LeaseLost)?;
+            let lease =
+                self.volumes.view(|volumes| volumes.get(&extent.volume)?.1.upgrade()).ok_or(Error::LeaseLost)?;
             if lease.volume.holds(*extent) { Ok(lease) } else { Err(Error::Malformed("extent")) }
         };
         extents.iter().map(lease).collect()
@@ -234,7 +227,7 @@ impl Catalog {
     ) -> Result<()> {
         transaction.put(&volume_key(volume.id), &record::encode(&volume.layout()));
         let catalog = self.clone();
-        transaction.then(move || drop(catalog.edit(|volumes| volumes.insert(volume.id, (volume, lease)))));
+        transaction.then(move || drop(catalog.volumes.edit(|volumes| volumes.insert(volume.id, (volume, lease)))));
         self.group.commit(transaction).await
     }
 
@@ -254,7 +247,8 @@ impl Catalog {
         let mut transaction = Transaction::default();
         transaction.hold(self.editing.clone().lock_owned().await);
         for &id in &ids {
-            let is_closed = self.view(|volumes| volumes.get(&id).is_none_or(|(_, lease)| lease.strong_count() == 0));
+            let is_closed =
+                self.volumes.view(|volumes| volumes.get(&id).is_none_or(|(_, lease)| lease.strong_count() == 0));
             if !is_closed || self.live_bytes(id) > 0 {
                 transaction.spoil(Error::Malformed("count of live bytes"));
             }
@@ -263,7 +257,7 @@ impl Catalog {
         let catalog = self.clone();
         transaction.then(move || {
             let removed =
-                Vec::from_iter(ids.iter().filter_map(|id| Some(catalog.edit(|volumes| volumes.remove(id))?.0)));
+                Vec::from_iter(ids.iter().filter_map(|id| Some(catalog.volumes.edit(|volumes| volumes.remove(id))?.0)));
             catalog.allocator.release(&removed);
             *catalog.last_removal.lock() = catalog.allocator.ledger.as_ref().map(|_| Instant::now());
         });
@@ -283,7 +277,7 @@ impl Catalog {
     }
 
     fn count(&self, transaction: &mut Transaction, extent: Extent, sign: i64) {
-        let shape = self.view(|volumes| volumes.get(&extent.volume).map(|(volume, _)| volume.shape));
+        let shape = self.volumes.view(|volumes| volumes.get(&extent.volume).map(|(volume, _)| volume.shape));
         let Some(shape) = shape else { return transaction.spoil(Error::Malformed("extent")) };
         let column_bytes = shape.stripe(extent.bytes as usize).column_bytes();
         transaction.add(Counter::VolumeBytes(extent.volume), sign * column_bytes as i64);

@@ -52,9 +52,8 @@ impl Ledger {
             let GrantRow { key, index, group, volume } = record::decode(row)?;
             let segment =
                 yard.shelf.member(key.0).and_then(|member| member.claim(index)).ok_or(Error::Malformed("grant"))?;
-            yard.edit_grants(|grants| {
-                drop(grants.insert(key, Grant { segment: segment.granted_as(key.1), group, volume }))
-            });
+            yard.grants
+                .edit(|grants| drop(grants.insert(key, Grant { segment: segment.granted_as(key.1), group, volume })));
         }
         Ok(Arc::new(Self { yard, group, doubted: Mutex::default() }))
     }
@@ -92,7 +91,7 @@ impl Ledger {
             transaction.put(&row_key(key), &record::encode(&GrantRow { key, index, group, volume }));
         }
         let added = added.into_iter().map(|grant| (grant.segment.grant_key(), grant));
-        transaction.then(move || yard.edit_grants(|grants| grants.extend(added)));
+        transaction.then(move || yard.grants.edit(|grants| grants.extend(added)));
         self.group.commit(transaction).await
     }
 
@@ -100,12 +99,12 @@ impl Ledger {
     pub async fn revoke(&self, keys: Vec<GrantKey>) -> Result<()> {
         let (mut transaction, yard) = (Transaction::default(), self.yard.clone());
         keys.iter().for_each(|&key| transaction.delete(&row_key(key)));
-        transaction.then(move || yard.edit_grants(|grants| keys.iter().for_each(|key| drop(grants.remove(key)))));
+        transaction.then(move || yard.grants.edit(|grants| keys.iter().for_each(|key| drop(grants.remove(key)))));
         self.group.commit(transaction).await
     }
 
     pub fn doubt(&self, keys: &[GrantKey]) {
-        self.yard.grants(|grants| self.doubted.lock().extend(keys.iter().filter(|key| grants.contains_key(key))));
+        self.yard.grants.view(|grants| self.doubted.lock().extend(keys.iter().filter(|key| grants.contains_key(key))));
     }
 
     pub fn take_doubted(&self, limit: usize) -> Vec<GrantKey> {
