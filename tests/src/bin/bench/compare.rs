@@ -15,22 +15,24 @@ use crate::table::{self, Table, number};
 use crate::{chart, floors, parse_size};
 
 const OBJECTS_MAX: u64 = 100_000;
-/// What a row may store, and what its connections may hold between them.
-const BYTES_MAX: usize = 3 << 30;
+/// What a row may store, unless its connections hold more between them; and the most that they may.
+const STORED_BYTES_MAX: usize = 3 << 30;
+const HELD_BYTES_MAX: usize = 8 << 30;
 const WARM_UP_PUTS: u64 = 300;
 const USUAL_CONNECTIONS: u16 = 32;
 const KIB: usize = 1 << 10;
 /// Both sides of each edge between layouts, and odd sizes between them.
 const SWEPT_SIZES: [usize; 10] =
     [1, KIB, KIB + 1, 32 * KIB, 32 * KIB + 1, 100_003, 256 * KIB, 256 * KIB + 1, 3_000_017, 1 << 30];
-const SWEPT_CONNECTIONS: [(usize, u16); 4] = [(4 * KIB, 1), (KIB * KIB, 1), (4 * KIB, 512), (KIB * KIB, 512)];
+const SWEPT_CONNECTIONS: [(usize, u16); 5] =
+    [(1 << 30, 3), (4 * KIB, 1), (KIB * KIB, 1), (4 * KIB, 512), (KIB * KIB, 512)];
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Object sizes. Those under 64 KiB get HEAD, LIST and DELETE too, and those over 4 MiB a ranged GET
     #[arg(long, value_delimiter = ',', value_parser = parse_size, default_value = "4KiB,256KiB,16MiB")]
     sizes: Vec<usize>,
-    /// One count or several. Huge objects get no more than hold 3 GiB between them
+    /// One count or several. Huge objects get no more than hold 8 GiB between them
     #[arg(long, value_delimiter = ',', value_parser = value_parser!(u16).range(1..), default_value = "32")]
     connections: Vec<u16>,
     /// Only PUT and GET, whatever the size
@@ -84,7 +86,7 @@ impl Contest {
         let warm_up = Objects::new("warm", RANGE_BYTES);
         for (size, wanted) in cases {
             let (objects, first_row) = (Objects::new("load", size), rows.len());
-            let connections = usize::from(wanted).min(BYTES_MAX / size.max(1)).max(1);
+            let connections = usize::from(wanted).min(HELD_BYTES_MAX / size.max(1)).max(1);
             for (contender, peak) in self.servers.iter().zip(&mut peaks) {
                 eprintln!("{}: {} on {connections} connections", contender.name(), table::size(size));
                 let appliance = roomy_appliance();
@@ -117,7 +119,7 @@ fn measure(server: &Server, objects: &Objects, plan: Plan, transfers_only: bool)
         size if size > 64 * RANGE_BYTES => &[Verb::Get, Verb::GetRange],
         _ => &[Verb::Get],
     };
-    let end = OBJECTS_MAX.min((BYTES_MAX / objects.size.max(1)).max(1) as u64);
+    let end = OBJECTS_MAX.min((STORED_BYTES_MAX / objects.size.max(1)).max(plan.connections) as u64);
     let least = if verbs.contains(&Verb::List) { 2 * PAGE_KEYS } else { 1 };
     let puts = load::run(server, &objects.work(Verb::Put, 0), Plan { least, end, ..plan })?;
     let stored = puts.requests;

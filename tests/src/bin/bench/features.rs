@@ -3,17 +3,15 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use lazuli_sigv4::{Payload, STREAMING_SIGNED, STREAMING_UNSIGNED_TRAILER, Signer};
 use lazuli_tests::{Appliance, Client, Response, Server};
-use md5::Md5;
 use sha2::{Digest, Sha256};
 
 use crate::clients::mc;
 use crate::contender::{Contender, roomy_appliance};
 use crate::floors;
 use crate::load::{self, Cores, Figures, Plan, Work, expecting};
-use crate::objects::{BUCKET, CRC32_HEADER, Objects, PAGE_KEYS, Verb, crc32};
+use crate::objects::{BUCKET, CRC32_HEADER, Objects, PAGE_KEYS, Verb, crc32, delete_pages};
 use crate::table::{Table, number, size};
 
 const MIB: usize = 1 << 20;
@@ -157,14 +155,7 @@ fn listings(server: &Server, plan: Plan) -> Result<Rows> {
     fill(PAGE_KEYS, &|number| format!("/versions/{}", number % (PAGE_KEYS / 4)))?;
     let versions = list("/versions?versions", ("<Version>", PAGE_KEYS as usize))?;
 
-    let delete = expecting(("<Deleted>", PAGE_KEYS as usize), |client, page| {
-        let keys = (page * PAGE_KEYS..(page + 1) * PAGE_KEYS).map(key);
-        let keys: String = keys.map(|key| format!("<Object><Key>{key}</Key></Object>")).collect();
-        let document = format!("<Delete>{keys}</Delete>");
-        let request = client.request("POST", "/folders?delete").body(document.as_bytes());
-        request.header("content-md5", BASE64_STANDARD.encode(Md5::digest(&document))).try_send()
-    });
-    let deletes = load::run(server, &delete, Plan::exactly(2, 0, LISTED_KEYS / PAGE_KEYS))?;
+    let deletes = load::run(server, &delete_pages("/folders", key), Plan::exactly(2, 0, LISTED_KEYS / PAGE_KEYS))?;
     Ok(vec![("LIST 100 folders", folders), ("LIST 1,000 versions", versions), ("DeleteObjects, 1,000 keys", deletes)])
 }
 

@@ -33,12 +33,20 @@ impl Cores {
         pin(self.client)?;
         outcome
     }
+
+    pub fn move_to_client(self, thread: Pid) -> nix::Result<()> {
+        pin_thread(thread, self.client)
+    }
 }
 
 fn pin(core: usize) -> nix::Result<()> {
+    pin_thread(Pid::from_raw(0), core)
+}
+
+fn pin_thread(thread: Pid, core: usize) -> nix::Result<()> {
     let mut only = CpuSet::new();
     only.set(core)?;
-    sched_setaffinity(Pid::from_raw(0), &only)
+    sched_setaffinity(thread, &only)
 }
 
 /// A numbered series of requests.

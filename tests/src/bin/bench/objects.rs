@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lazuli_tests::{Client, Response, random_bytes};
+use md5::{Digest, Md5};
 
-use crate::load::Work;
+use crate::load::{Work, expecting};
 
 pub const BUCKET: &str = "/bench";
 pub const CRC32_HEADER: &str = "x-amz-checksum-crc32";
@@ -43,13 +44,28 @@ impl Objects {
         Requests { objects: self, verb, stored }
     }
 
+    pub fn key(&self, object: u64) -> String {
+        format!("{}/{:016x}", self.prefix, scramble(object))
+    }
+
     pub fn path(&self, object: u64) -> String {
-        format!("{BUCKET}/{}/{:016x}", self.prefix, scramble(object))
+        format!("{BUCKET}/{}", self.key(object))
     }
 
     pub fn body(&self, object: u64) -> &[u8] {
         &self.source[scramble(object) as usize % SPREAD_BYTES..][..self.size]
     }
+}
+
+/// Each request is a DeleteObjects of the next [`PAGE_KEYS`] keys.
+pub fn delete_pages(bucket: &str, key: impl Fn(u64) -> String + Sync) -> impl Work {
+    expecting(("<Deleted>", PAGE_KEYS as usize), move |client, page| {
+        let keys = (page * PAGE_KEYS..(page + 1) * PAGE_KEYS).map(&key);
+        let keys: String = keys.map(|key| format!("<Object><Key>{key}</Key></Object>")).collect();
+        let document = format!("<Delete>{keys}</Delete>");
+        let request = client.request("POST", &format!("{bucket}?delete")).body(document.as_bytes());
+        request.header("content-md5", BASE64_STANDARD.encode(Md5::digest(&document))).try_send()
+    })
 }
 
 pub fn crc32(body: &[u8]) -> String {

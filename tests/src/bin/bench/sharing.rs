@@ -10,46 +10,64 @@ use anyhow::{Context, Result};
 use lazuli_tests::Server;
 
 use crate::contender::{Contender, roomy_appliance};
-use crate::load::{self, Cores, Plan};
-use crate::objects::{Objects, Verb};
+use crate::load::{self, Cores, Plan, Work};
+use crate::objects::{BUCKET, Objects, PAGE_KEYS, Verb, delete_pages};
 use crate::table::{Table, number};
 
-/// Enough for the log's batches to be those of a busy appliance, and for the index to be merged.
-const CONNECTIONS: usize = 256;
-const OBJECTS: u64 = 200_000;
+const CONNECTIONS: usize = 128;
+const DELETING_CONNECTIONS: usize = 4;
+/// Enough for the memtable to be written out, and its tables merged.
+const OBJECTS: u64 = 1_000_000;
+/// Makes the memtables as large as a DPU's, and so as far beyond the caches.
+const MEMORY: &str = "6GiB";
+/// The unit of the times in `/proc`.
+const TICK_MICROS: f64 = 10_000.0;
 const HOPS: u64 = 20_000;
 const TRIALS: usize = 20;
 
 pub fn run(cores: Cores) -> Result<()> {
-    let (appliance, objects) = (roomy_appliance(), Objects::new("load", 4 << 10));
+    let (mut appliance, objects) = (roomy_appliance(), Objects::new("load", 4 << 10));
+    appliance.memory = MEMORY.into();
     let server = Contender::Lazuli.start(&appliance, cores)?;
-    let mut spent = vec![nanoseconds_by_thread(&server)?];
-    for verb in [Verb::Put, Verb::Get] {
-        load::run(&server, &objects.work(verb, OBJECTS), Plan::exactly(CONNECTIONS, 0, OBJECTS))?;
-        spent.push(nanoseconds_by_thread(&server)?);
+    // The main thread runs the log. Away from the worker, it pays for what they pass each other, as it would on a DPU.
+    cores.move_to_client(server.pid())?;
+    let mut table = Table::new("µs of CPU for each object of 4 KiB", ["In Lazuli", "In Linux"].map(String::from));
+    let mut measure = |label: &str, work: &dyn Work, plan: Plan| {
+        let before = ticks_by_thread(&server)?;
+        load::run(&server, work, plan)?;
+        for (thread, after) in ticks_by_thread(&server)? {
+            let spent = [0, 1].map(|mode| after[mode] - before.get(&thread).map_or(0, |before| before[mode]));
+            let micros = spent.map(|ticks| ticks as f64 * TICK_MICROS / OBJECTS as f64);
+            if micros.iter().sum::<f64>() >= 0.1 {
+                table.row(&format!("{label}, thread `{thread}`"), micros.map(number));
+            }
+        }
+        anyhow::Ok(())
+    };
+    for (label, verb) in [("PUT", Verb::Put), ("GET", Verb::Get)] {
+        measure(label, &objects.work(verb, OBJECTS), Plan::exactly(CONNECTIONS, 0, OBJECTS))?;
     }
-    let mut table = Table::new("µs of CPU per request, by thread", ["PUT 4 KiB", "GET 4 KiB"].map(String::from));
-    for name in spent[0].keys() {
-        let at = |index: usize| spent[index].get(name).copied().unwrap_or(0) as f64 / 1e3 / OBJECTS as f64;
-        table.row(name, [number(at(1) - at(0)), number(at(2) - at(1))]);
-    }
+    // One worker cannot make PUTs quickly enough to fill the log's batches as sixteen would. Deletes change the same rows.
+    let deletes = delete_pages(BUCKET, |object| objects.key(object));
+    measure("DeleteObjects", &deletes, Plan::exactly(DELETING_CONNECTIONS, 0, OBJECTS / PAGE_KEYS))?;
     let hops: Result<Vec<_>> = (0..TRIALS).map(|_| hop_nanoseconds(cores)).collect();
     let quickest = hops?.into_iter().fold(f64::MAX, f64::min);
     println!("{table}\nA cache line passes from core to core in {quickest:.0} ns.");
     Ok(())
 }
 
-/// Leaves out the kernel's I/O workers, which come and go.
-fn nanoseconds_by_thread(server: &Server) -> Result<BTreeMap<String, u64>> {
+/// In user and in kernel mode. Leaves out the kernel's I/O workers, which come and go.
+fn ticks_by_thread(server: &Server) -> Result<BTreeMap<String, [u64; 2]>> {
+    const FIELDS_BEFORE_TIMES: usize = 11;
     let mut threads = BTreeMap::new();
     for task in fs::read_dir(format!("/proc/{}/task", server.pid()))? {
-        let task = task?.path();
-        let [Ok(name), Ok(times)] = ["comm", "schedstat"].map(|file| fs::read_to_string(task.join(file))) else {
-            continue;
-        };
+        let Ok(stat) = fs::read_to_string(task?.path().join("stat")) else { continue };
+        let (name, fields) = stat.split_once('(').and_then(|(_, rest)| rest.rsplit_once(") ")).context("no name")?;
         if !name.starts_with("iou-") {
-            let running = times.split(' ').next().context("schedstat is empty")?.parse::<u64>()?;
-            *threads.entry(name.trim().to_owned()).or_default() += running;
+            let ticks: &mut [u64; 2] = threads.entry(name.to_owned()).or_default();
+            for (total, field) in ticks.iter_mut().zip(fields.split(' ').skip(FIELDS_BEFORE_TIMES)) {
+                *total += field.parse::<u64>()?;
+            }
         }
     }
     Ok(threads)
