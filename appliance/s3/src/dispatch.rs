@@ -1,6 +1,6 @@
 //! A request's way from its head to its response.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, SystemTime};
 
 use http::header::{ACCEPT, AUTHORIZATION, HOST, ORIGIN, SERVER};
@@ -17,14 +17,19 @@ use crate::query::Query;
 use crate::resource::{RESERVED_BUCKET, Resource};
 use crate::response::{Body, Reply, Response};
 use crate::routes::Route;
-use crate::server::{Entrance, Link, Worker};
+use crate::server::{Entrance, Link, Transport, Worker};
 use crate::{auth, rdma, routes, screen};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-amz-request-id");
 
-pub(crate) async fn respond(worker: &Worker, link: &Link, request: http::Request<Incoming>) -> Response {
+pub(crate) async fn respond(
+    worker: &Worker,
+    link: &Link,
+    transport: &RefCell<dyn Transport>,
+    request: http::Request<Incoming>,
+) -> Response {
     let (request::Parts { method, uri, headers, .. }, incoming) = request.into_parts();
-    let body = RequestBody::new(incoming, &headers, &link.pace);
+    let body = RequestBody::new(incoming, &headers, link, transport);
     let host = headers.get(HOST).cloned();
     let mut call = Call {
         worker,

@@ -14,11 +14,11 @@ use crate::volumes::{Extent, Stretch, WINDOW_BYTES_MAX};
 use crate::{Error, Result, Window, limits};
 
 /// Where a body comes from: an HTTP request, a remote buffer, another object.
-pub trait Source: Send {
+pub trait Source {
     type Error: From<Error>;
 
     /// Waits until some bytes can be delivered. No buffer is held meanwhile, so a silent client costs no memory.
-    fn ready(&mut self) -> impl Future<Output = Result<(), Self::Error>> + Send {
+    fn ready(&mut self) -> impl Future<Output = Result<(), Self::Error>> {
         async { Ok(()) }
     }
 
@@ -30,7 +30,7 @@ pub trait Source: Send {
 
     /// Fills `window` with the next bytes. A source that has to wait for a client should also watch
     /// [`Window::recalled`], and then return the window as it is.
-    fn fill(&mut self, window: Window) -> impl Future<Output = Result<Window, Self::Error>> + Send;
+    fn fill(&mut self, window: Window) -> impl Future<Output = Result<Window, Self::Error>>;
 }
 
 impl Source for Bytes {

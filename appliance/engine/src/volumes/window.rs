@@ -1,6 +1,8 @@
 //! A buffer on loan to a source, to be filled with a body's next bytes.
 
+use std::io::IoSliceMut;
 use std::ops::Range;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,6 +12,8 @@ use super::Stripe;
 
 /// How long a client may keep a window that another request needs, unless it has shown that it is merely slow.
 const LOAN: Duration = Duration::from_millis(100);
+/// The cells of a whole window, unless it is mirrored.
+const SLICES_MAX: usize = 16;
 
 /// The bytes go straight into the cells that the drives will be given, so the window has gaps.
 pub struct Window {
@@ -39,10 +43,28 @@ impl Window {
             let taken;
             (taken, rest) = rest.split_at(room.len().min(rest.len()));
             room[..taken.len()].copy_from_slice(taken);
-            self.next =
-                if taken.len() == room.len() { (self.next.0 + 1, 0) } else { (self.next.0, self.next.1 + taken.len()) };
+            self.advance(taken.len());
         }
         bytes.len() - rest.len()
+    }
+
+    /// Offers `read` the next room, in order, and takes it at its word for how many bytes it put there.
+    pub fn poll_fill<E>(
+        &mut self,
+        read: impl FnOnce(&mut [IoSliceMut]) -> Poll<Result<usize, E>>,
+    ) -> Poll<Result<(), E>> {
+        let unfilled = &self.spans[self.next.0..];
+        let mut spans: [_; SLICES_MAX] = std::array::from_fn(|index| unfilled.get(index).cloned().unwrap_or_default());
+        spans[0].start += self.next.1;
+        let mut room = self.buffer.get_disjoint_mut(spans).expect("spans never overlap").map(IoSliceMut::new);
+        read(&mut room[..unfilled.len().min(SLICES_MAX)]).map_ok(|bytes| self.advance(bytes))
+    }
+
+    fn advance(&mut self, bytes: usize) {
+        self.next.1 += bytes;
+        while let Some(span) = self.spans.get(self.next.0).filter(|span| span.len() <= self.next.1) {
+            self.next = (self.next.0 + 1, self.next.1 - span.len());
+        }
     }
 
     /// Fills an empty window by DMA: `transfer` takes the buffer, fills these spans of it in order, and gives it back.

@@ -120,12 +120,17 @@ impl Source for Payload<'_> {
     async fn fill(&mut self, mut window: Window) -> Result<Window> {
         let mut recalled = std::pin::pin!(window.recalled());
         while !window.is_full() && !self.ended {
+            let fill_some = async {
+                if self.data.is_empty() && self.body.is_diverted() {
+                    return poll_fn(|cx| window.poll_fill(|room| self.body.poll_read(cx, room))).await;
+                }
+                self.ready().await.map(|()| self.data.advance(window.write(&self.data)))
+            };
             tokio::select! {
                 biased;
-                ready = self.ready() => ready?,
+                filled = fill_some => filled?,
                 () = &mut recalled => break,
             }
-            self.data.advance(window.write(&self.data));
         }
         if self.data.is_empty() {
             self.data = Bytes::new();
@@ -146,11 +151,15 @@ impl Call<'_> {
                 (Some(decoder), self.number_header("x-amz-decoded-content-length")?, None)
             }
         };
-        if length.is_some_and(|length| length > 4 * NARROW_READ_BYTES as u64) {
-            self.link.widen_reads(&self.worker.shared.scratch);
-        }
         let (framed, data, ended) = Default::default();
         Ok((Payload { body: self.body, decoder, framed, data, open_ended: length.is_none(), ended }, length, hash))
+    }
+
+    /// Has hyper read a long body in large pieces.
+    fn prepare_for(&self, bytes: u64) {
+        if bytes > 4 * NARROW_READ_BYTES as u64 {
+            self.link.widen_reads(&self.worker.shared.scratch);
+        }
     }
 
     /// Sends the body to the drives and verifies it. `algorithm` is the checksum that it must have, if any.
@@ -166,12 +175,13 @@ impl Call<'_> {
         let declared = Declared::of(self, sha256)?.requiring(algorithm)?;
         let length = match length {
             Some(length) => length,
-            None => {
-                let bound = Box::pin(payload.bound()).await?;
-                self.link.widen_reads(&self.worker.shared.scratch);
-                bound
-            }
+            None => Box::pin(payload.bound()).await?,
         };
+        if length > 2 * NARROW_READ_BYTES as u64 && payload.decoder.is_none() && !payload.open_ended {
+            self.body.divert();
+        } else {
+            self.prepare_for(length);
+        }
         let staged = self
             .store()
             .stage((bucket, self.key()), length, &mut payload, declared.hashing(!self.is_express(bucket)))
@@ -199,7 +209,8 @@ impl Call<'_> {
     /// Passes on a body that is too large to hold. It must have a signed SHA-256, and is verified only once this
     /// returns. If `sink` fails, the rest is dropped, so that the client still gets to read an answer.
     pub async fn relay_body(&self, sink: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
-        let (mut payload, _, sha256) = self.payload()?;
+        let (mut payload, length, sha256) = self.payload()?;
+        self.prepare_for(length.unwrap_or(0));
         let expected =
             sha256.ok_or_else(|| Error::invalid_request("x-amz-content-sha256 must be the body's SHA-256."))?;
         let mut hasher = Sha256::new();
@@ -227,6 +238,7 @@ impl Call<'_> {
         let room =
             Some(length.unwrap_or(limit as u64)).filter(|room| *room <= limit as u64).ok_or_else(too_large)? as usize;
         self.reserve(room * DOCUMENT_COST_FACTOR).await?;
+        self.prepare_for(length.unwrap_or(0));
         let mut document = Vec::with_capacity(room);
         while payload.has_data().await? {
             if document.len() + payload.data.len() > room {

@@ -45,36 +45,38 @@ enum Outcome {
     Broken,
 }
 
-pub(super) async fn serve(worker: &Worker, link: &Rc<Link>, mut transport: impl Transport) {
+pub(super) async fn serve(worker: &Worker, link: &Rc<Link>, transport: impl Transport) {
     link.pace.wake_on_eviction().await;
+    let mut transport = RefCell::new(transport);
     let mut unread = Bytes::new();
     let mut slot = None;
     loop {
         if unread.is_empty() {
             drop(slot);
-            if !next_request(worker, link, &mut transport).await {
+            if !next_request(worker, link, transport.get_mut()).await {
                 return;
             }
             slot = worker.slots.acquire().await;
         }
         if slot.is_none() {
             worker.meter.slowed_down.add(1);
+            let transport = transport.get_mut();
             let refuse = async { transport.write_all(OVERLOADED).await.and(transport.shutdown().await) };
             let _ = Box::pin(tokio::time::timeout(LINGER_MAX, refuse)).await;
             break;
         }
-        let outcome = Box::pin(exchange(worker, Socket { transport: &mut transport, unread, link }, link)).await;
+        let outcome = Box::pin(exchange(worker, Socket { transport: &transport, unread, link }, link)).await;
         link.release_memory();
         match outcome {
             Outcome::Answered(rest) => unread = rest,
             Outcome::Closed => break,
             // A reset also frees what the kernel has queued for a client that does not read.
-            Outcome::Broken => return drop(transport.tcp().set_zero_linger()),
+            Outcome::Broken => return drop(transport.get_mut().tcp().set_zero_linger()),
         }
     }
     drop(slot);
     link.pace.restart(Expecting::Nothing);
-    let _ = Box::pin(tokio::time::timeout(LINGER_MAX, discard_input(&mut transport))).await;
+    let _ = Box::pin(tokio::time::timeout(LINGER_MAX, discard_input(transport.get_mut()))).await;
 }
 
 /// A handshake takes a slot, as a request does, and gives way to others as a slow request would.
@@ -113,10 +115,10 @@ async fn next_request(worker: &Worker, link: &Link, transport: &mut impl Transpo
 
 /// Runs hyper until no request is in progress, or only a download's body is left to send.
 async fn exchange<T: Transport>(worker: &Worker, socket: Socket<'_, T>, link: &Rc<Link>) -> Outcome {
-    let download = RefCell::new(None);
+    let (download, transport) = (RefCell::new(None), socket.transport);
     let service = service_fn(|request| {
         link.request_began();
-        respond(worker, Turn(link.clone()), request, &download)
+        respond(worker, Turn(link.clone()), request, transport, &download)
     });
     let mut connection = http1::Builder::new()
         .max_header_size(HEAD_BYTES_MAX)
@@ -166,6 +168,7 @@ async fn respond(
     worker: &Worker,
     turn: Turn,
     request: http::Request<Incoming>,
+    transport: &RefCell<dyn Transport>,
     download: &RefCell<Option<Box<Download>>>,
 ) -> Result<http::Response<Outgoing>, Infallible> {
     let link = &turn.0;
@@ -176,13 +179,14 @@ async fn respond(
     {
         link.close_after_response();
     }
-    let mut response = dispatch::respond(worker, link, request).await;
+    let mut response = dispatch::respond(worker, link, transport, request).await;
     step_aside().await;
     if worker.is_draining() {
         link.close_after_response();
     }
     if link.is_closing() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        link.diverted_body.take();
     }
     Ok(response.map(|body| {
         let length = body.remaining_bytes();

@@ -4,6 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use hyper::body::Incoming;
+
 use super::Entrance;
 use super::pace::{Expecting, Pace};
 use super::scratch::{Reservation, Scratch};
@@ -23,10 +25,23 @@ pub(crate) struct Link {
     /// Whether hyper holds part of a request's head, or of a response.
     buffered: Cell<Buffered>,
     closing: Cell<bool>,
+    pub body_reader: Cell<BodyReader>,
+    /// Hyper still expects the rest of this. If it were dropped, hyper would close the connection.
+    pub diverted_body: Cell<Option<Incoming>>,
     /// Whether the response being sent gives its buffers back by itself if the client stalls.
     pub(super) yields_buffers: Cell<bool>,
     wide_reads: RefCell<Option<Reservation>>,
     documents: RefCell<Option<Reservation>>,
+}
+
+/// Who takes bytes from the transport.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum BodyReader {
+    #[default]
+    Hyper,
+    /// The handler wants to, once hyper has passed on all that it holds.
+    Changing,
+    Handler,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +62,8 @@ impl Link {
             open_requests: Cell::new(0),
             buffered: Cell::new(Buffered::Nothing),
             closing: Cell::new(false),
+            body_reader: Cell::default(),
+            diverted_body: Cell::default(),
             yields_buffers: Cell::new(false),
             wide_reads: RefCell::new(None),
             documents: RefCell::new(None),
@@ -102,7 +119,7 @@ impl Link {
         self.pace.moved(bytes);
     }
 
-    pub(super) fn received(&self, bytes: usize) {
+    pub fn received(&self, bytes: usize) {
         self.meter.received_bytes.add(bytes);
         self.pace.moved(bytes);
         if self.open_requests.get() == 0 && self.buffered.get() == Buffered::Nothing {
@@ -113,6 +130,7 @@ impl Link {
 
     pub(super) fn request_began(&self) {
         self.open_requests.set(self.open_requests.get() + 1);
+        self.body_reader.take();
         self.pace.restart(Expecting::Nothing);
     }
 
@@ -136,6 +154,8 @@ impl Link {
     /// Hyper's buffers are gone.
     pub(super) fn release_memory(&self) {
         self.yields_buffers.set(false);
+        self.body_reader.take();
+        self.diverted_body.take();
         self.wide_reads.take();
         self.documents.take();
     }

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -25,28 +24,12 @@ pub(crate) enum Expecting {
 pub(crate) struct Pace {
     pub expecting: Cell<Expecting>,
     pub write_blocked: Cell<bool>,
+    pub awaits_body: Cell<bool>,
     bytes_since_sample: Cell<u64>,
     silence: Cell<Duration>,
     lag: Cell<Duration>,
-    pub body: BodyWait,
+    evicted: Cell<bool>,
     waker: Cell<Option<Waker>>,
-}
-
-/// The part that a body's reader shares, which has to be `Sync`.
-#[derive(Default)]
-pub(crate) struct BodyWait {
-    waiting: AtomicBool,
-    evicted: AtomicBool,
-}
-
-impl BodyWait {
-    pub fn set_waiting(&self, waiting: bool) {
-        self.waiting.store(waiting, Relaxed);
-    }
-
-    pub fn is_evicted(&self) -> bool {
-        self.evicted.load(Relaxed)
-    }
 }
 
 impl Pace {
@@ -75,7 +58,7 @@ impl Pace {
     }
 
     pub fn waits_for_client(&self) -> bool {
-        self.expecting.get() != Expecting::Nothing || self.write_blocked.get() || self.body.waiting.load(Relaxed)
+        self.expecting.get() != Expecting::Nothing || self.write_blocked.get() || self.awaits_body.get()
     }
 
     /// How long the client has moved nothing while we waited for it.
@@ -89,14 +72,14 @@ impl Pace {
     }
 
     pub fn evict(&self) {
-        self.body.evicted.store(true, Relaxed);
+        self.evicted.set(true);
         if let Some(waker) = self.waker.take() {
             waker.wake();
         }
     }
 
     pub fn is_evicted(&self) -> bool {
-        self.body.is_evicted()
+        self.evicted.get()
     }
 
     /// Names the connection's task, once.

@@ -82,3 +82,39 @@ fn shutdown_lets_an_upload_finish() {
     let server = site.appliance.start();
     assert_holds(&mut server.client(), "/bucket/key", &bytes);
 }
+
+/// Part of the way through a long body, the handler takes the socket from hyper.
+#[test]
+fn a_long_body_ends_where_it_should_whatever_comes_before_and_after_it() {
+    let (_site, mut client) = start();
+    let source = random_bytes(1, 2_200_000);
+    let mut stream = BufReader::new(client.connect().unwrap());
+    for (turn, size) in [16_382, 16_383, 20_000, 65_473, 300_000, 1_047_552, 2_100_001].into_iter().enumerate() {
+        let body = &source[turn..][..size];
+        let mut put = |name, value| client.request("PUT", "/bucket/key").header(name, value).body(body).head();
+        let (good, bad) = (put("x-amz-meta-a", "b"), put("x-amz-checksum-crc32", "AAAAAA=="));
+        // A document makes hyper read far ahead, so that it may hold all of the next body.
+        let document = format!("<Delete><Object><Key>key</Key></Object>{}</Delete>", " ".repeat(400_000));
+        let delete = client.request("POST", "/bucket?delete").body(document.as_bytes()).head();
+        let get = client.request("GET", "/bucket/key").head();
+        let requests = [&delete, document.as_bytes(), &good, body, &bad, body, &good, body, &get].concat();
+        let mut writer = stream.get_ref().try_clone().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| requests.chunks([usize::MAX, 5003][turn % 2]).for_each(|it| writer.write_all(it).unwrap()));
+            [200, 200, 400, 200].into_iter().for_each(|status| drop(read(&mut stream).assert(status)));
+            assert!(read(&mut stream).assert(200).body == body, "{size} bytes");
+        });
+    }
+
+    let last = client.request("PUT", "/bucket/key").header("connection", "close").body(&source).head();
+    stream.get_mut().write_all(&[last, source.clone()].concat()).unwrap();
+    read(&mut stream).assert(200);
+    assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+
+    let (mut stream, other) = (BufReader::new(client.connect().unwrap()), random_bytes(2, 2_000_000));
+    let cut_short = client.request("PUT", "/bucket/key").body(&other).head();
+    stream.get_mut().write_all(&[&cut_short, &other[1..]].concat()).unwrap();
+    stream.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    read(&mut stream).assert_error(400, "IncompleteBody");
+    assert_holds(&mut client, "/bucket/key", &source);
+}
