@@ -60,6 +60,8 @@ impl FromStr for VersionId {
     fn from_str(text: &str) -> Result<Self, Error> {
         match text {
             "null" => Ok(Self::Null),
+            // Policies compare the text, so a version must have only one spelling.
+            _ if text.bytes().any(|byte| byte.is_ascii_uppercase()) => Err(Error::NoSuchVersion),
             _ => from_hex(text).map(u64::from_be_bytes).map(Self::Numbered).ok_or(Error::NoSuchVersion),
         }
     }
@@ -96,6 +98,6 @@ impl FromStr for UploadId {
 }
 
 fn from_hex<const BYTES: usize>(text: &str) -> Option<[u8; BYTES]> {
-    let mut bytes = [0; BYTES];
-    hex::decode_to_slice(text, &mut bytes).ok().map(|()| bytes)
+    // The decoder would skip a `0x`.
+    hex::decode_to_array(text).ok().filter(|_| text.len() == 2 * BYTES)
 }

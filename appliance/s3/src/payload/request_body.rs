@@ -93,6 +93,10 @@ impl<'a> RequestBody<'a> {
             state.broken |= frame.is_err();
             let frame = frame.ok().filter(|_| !state.broken).ok_or(Code::IncompleteBody)?;
             state.ended = frame.is_none() || is_last;
+            if state.ended {
+                // Hyper had all of it, and needs the transport for the next request.
+                self.link.body_reader.take();
+            }
             if let Some(Ok(data)) = frame.map(|frame| frame.into_data()) {
                 return Poll::Ready(Ok(Some(data)));
             }

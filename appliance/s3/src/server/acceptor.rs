@@ -47,6 +47,13 @@ pub(super) struct Arrival {
 /// Counts towards a worker's connections until dropped.
 pub(super) struct Load(Arc<AtomicUsize>);
 
+impl Load {
+    /// Those that the worker serves, and those on their way to it.
+    pub fn connections(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
 impl Drop for Load {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);

@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
+use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -19,11 +20,12 @@ use hyper::body::{Frame, Incoming, SizeHint};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncWriteExt, ReadBuf};
+use socket2::SockRef;
+use tokio::io::{AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::download::Download;
-use super::link::Link;
+use super::link::{BodyReader, Link};
 use super::pace::Expecting;
 use super::socket::{Socket, Transport};
 use super::worker::Worker;
@@ -66,6 +68,9 @@ pub(super) async fn serve(worker: &Worker, link: &Rc<Link>, transport: impl Tran
             break;
         }
         let outcome = Box::pin(exchange(worker, Socket { transport: &transport, unread, link }, link)).await;
+        if link.body_reader.get() == BodyReader::Handler {
+            forget_stale_readiness(transport.get_mut().tcp());
+        }
         link.release_memory();
         match outcome {
             Outcome::Answered(rest) => unread = rest,
@@ -111,6 +116,11 @@ async fn next_request(worker: &Worker, link: &Link, transport: &mut impl Transpo
     let arrived = arrived.await;
     link.pace.restart(Expecting::Nothing);
     arrived
+}
+
+/// A read that takes exactly the last bytes leaves a socket marked readable, and it would then queue for a slot while idle.
+fn forget_stale_readiness(tcp: &TcpStream) {
+    let _ = tcp.try_io(Interest::READABLE, || SockRef::from(tcp).peek(&mut [MaybeUninit::uninit()]));
 }
 
 /// Runs hyper until no request is in progress, or only a download's body is left to send.

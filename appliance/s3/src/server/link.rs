@@ -130,7 +130,6 @@ impl Link {
 
     pub(super) fn request_began(&self) {
         self.open_requests.set(self.open_requests.get() + 1);
-        self.body_reader.take();
         self.pace.restart(Expecting::Nothing);
     }
 

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep};
 
-use super::acceptor::{Arrival, Entrance};
+use super::acceptor::{Arrival, Entrance, Load};
 use super::link::Link;
 use super::slots::Slots;
 use super::{Shared, connection};
@@ -25,6 +25,9 @@ use crate::limits::{CROWDING_WAIT_MAX, DRAIN_MAX, IDLE_MAX, LAG_MAX, SILENCE_MAX
 use crate::meters::Meter;
 use crate::ops::cors;
 
+/// A lone appliance leaves its queue in the kernel. A cluster's node must accept at once to find its peers, so there each
+/// waiting connection holds a descriptor.
+const QUEUED_CONNECTIONS_MAX: usize = 32;
 /// While waiting for connections to end.
 const RECOUNT_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -81,7 +84,7 @@ impl Worker {
     }
 
     async fn admit(self: &Rc<Self>, Arrival { mut stream, peer, entrance, load }: Arrival) {
-        if !self.make_room().await {
+        if !self.make_room(&load).await {
             self.meter.slowed_down.add(1);
             // Under TLS there is no way to say so short of a handshake.
             return drop(self.shared.tls.is_none().then(|| stream.write(connection::OVERLOADED)));
@@ -103,7 +106,7 @@ impl Worker {
 
     /// Whether another connection fits. A burst of them clears by itself, so for a while it queues, and only
     /// connections that have been idle for long are closed.
-    async fn make_room(&self) -> bool {
+    async fn make_room(&self, load: &Load) -> bool {
         let connections_max = self.shared.shares.connections_per_worker;
         if self.connections() < connections_max * 7 / 8 {
             self.patient_until.take();
@@ -111,7 +114,8 @@ impl Worker {
         while self.connections() >= connections_max {
             let patient_until = self.patient_until.get().unwrap_or_else(|| Instant::now() + CROWDING_WAIT_MAX);
             self.patient_until.set(Some(patient_until));
-            let is_patient = Instant::now() < patient_until;
+            let queued = load.connections().saturating_sub(self.connections());
+            let is_patient = Instant::now() < patient_until && queued <= QUEUED_CONNECTIONS_MAX;
             let silence_min = if is_patient { LAG_MAX } else { SWEEP_INTERVAL };
             let long_idle = |link: &Link| link.pace.is_idle() && link.pace.silence() >= silence_min;
             // A batch at a time, since finding the longest idle takes a pass over them all.

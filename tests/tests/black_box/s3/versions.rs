@@ -14,7 +14,9 @@ fn delete_markers_hide_versions_until_they_are_removed() {
     assert_eq!(header(&client.get("/bucket/key").assert(404), "x-amz-delete-marker"), "true");
     client.get(&at(&marker)).assert_error(405, "MethodNotAllowed");
     client.get(&at("0000000000000001")).assert_error(404, "NoSuchVersion");
-    client.delete(&at("")).assert_error(400, "InvalidArgument");
+    for misspelt in ["", "000000000000000A", &format!("0x{second}")] {
+        client.delete(&at(misspelt)).assert_error(400, "InvalidArgument");
+    }
     assert_holds(&mut client, &at("null"), b"null");
     assert_eq!(client.get("/bucket?versions").elements("VersionId"), [&*marker, &second, "null"]);
     client.delete("/bucket").assert_error(409, "BucketNotEmpty");
