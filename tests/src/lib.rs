@@ -22,6 +22,10 @@ pub use server::{ROOT_PASSWORD, ROOT_USER, Server, free_address};
 use rand::rngs::SmallRng;
 use rand::{RngCore, SeedableRng};
 
+/// A command that fills an existing folder `certs`, for `--certs-dir`.
+pub const NEW_CERTIFICATE: &str = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=localhost \
+    -addext subjectAltName=IP:127.0.0.1 -keyout certs/private.key -out certs/public.crt";
+
 /// How long anything may take. It is generous because the machine may be busy, or emulated.
 pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(180);
 

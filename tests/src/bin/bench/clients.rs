@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use lazuli_tests::{PATIENCE, ROOT_PASSWORD, ROOT_USER, random_bytes};
+use lazuli_tests::{NEW_CERTIFICATE, PATIENCE, ROOT_PASSWORD, ROOT_USER, random_bytes};
 
 use crate::contender::{Contender, output, roomy_appliance};
 use crate::load::Cores;
@@ -14,8 +14,6 @@ use crate::table::{Table, milliseconds};
 
 /// How many files there are of each size.
 const FILES: [(usize, usize); 2] = [(1000, 16 << 10), (4, 64 << 20)];
-const NEW_CERTIFICATE: &str = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=localhost \
-    -addext subjectAltName=IP:127.0.0.1 -keyout certs/private.key -out certs/public.crt";
 
 /// Each job's name and command. One that leaves a folder `back` must have fetched `tree` into it.
 const PLAIN_JOBS: &[(&str, &str)] = &[

@@ -5,16 +5,13 @@ use std::net::TcpStream;
 use std::process::Command;
 use std::sync::Arc;
 
-use lazuli_tests::{Appliance, PATIENCE, Response, Server};
+use lazuli_tests::{Appliance, NEW_CERTIFICATE, PATIENCE, Response, Server};
 use rustls::{ClientConfig, ClientConnection, NamedGroup, StreamOwned};
-
-const NEW_CERTIFICATE: &str = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=localhost \
-    -addext subjectAltName=IP:127.0.0.1 -keyout private.key -out public.crt";
 
 fn start(appliance: &mut Appliance) -> (Server, Arc<ClientConfig>) {
     let folder = appliance.folder().join("certs");
     std::fs::create_dir(&folder).unwrap();
-    let made = Command::new("openssl").args(NEW_CERTIFICATE.split_whitespace()).current_dir(&folder).output().unwrap();
+    let made = Command::new("sh").args(["-c", NEW_CERTIFICATE]).current_dir(appliance.folder()).output().unwrap();
     assert!(made.status.success(), "{made:?}");
     let trust = lazuli_client::tls_configuration(Some(&folder.join("public.crt"))).unwrap();
     appliance.flags = vec!["--certs-dir".into(), folder.into()];
